@@ -19,7 +19,7 @@ from ipybudget.report.readings import headline
 
 _TICK = 0.1
 # Of the time, how much the chart may take from code that is computing, and how much when nothing is.
-_SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE = 0.025, 0.35
+_SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE = 0.02, 0.3
 # On a crowded machine, code that computes all the time may get no more of a core than this.
 _BUSY_ENOUGH = 0.25
 _LIKELY_FRAME_SECONDS = 0.08
@@ -93,24 +93,24 @@ class Panel:
             self._status.send_state("value")
 
     def _follow_with_chart(self) -> None:
-        scope, frame_seconds = self._scope, _LIKELY_FRAME_SECONDS
+        scope, frame, frame_seconds = self._scope, None, _LIKELY_FRAME_SECONDS
         drawn: object = None
         while self._rest(frame_seconds):
             began = time.thread_time()
             self._stopped_sub_agents = text.stopped_sub_agents(scope)
             state = [each for each in headline(scope) if each.name != "seconds"], len(scope.tool_calls)
             if state != drawn or scope.tally.in_flight:
-                drawn = state
-                self._chart.value = chart.png(chart.figure(scope, live=True))
+                drawn, frame = state, chart.figure(scope, live=True, over=frame)
+                self._chart.value = chart.png(frame)
                 self._chart.layout.display = "block"
                 frame_seconds = time.thread_time() - began
 
     def _rest(self, frame_seconds: float) -> bool:
         """Wait until the next frame can be afforded. False if the run ends first."""
         began, cpu_began = time.monotonic(), time.process_time()
-        while not self._frozen.wait(_TICK):
+        while not self._frozen.wait(max(frame_seconds / _SHARE_WHEN_IDLE, _TICK)):
             rested = time.monotonic() - began
             busy = time.process_time() - cpu_began > rested * _BUSY_ENOUGH
-            if frame_seconds <= rested * (_SHARE_WHEN_BUSY if busy else _SHARE_WHEN_IDLE):
+            if not busy or frame_seconds <= rested * _SHARE_WHEN_BUSY:
                 return True
         return False

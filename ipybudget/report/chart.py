@@ -51,24 +51,24 @@ class RunFigure(Figure):
         return png(self), {"width": round(self.get_figwidth() * 100)}
 
 
-def figure(scope: Scope, live: bool = False) -> Figure:
-    """`live` leaves the numbers to the panel's gauges, which are ahead of it."""
+def figure(scope: Scope, live: bool = False, over: Figure | None = None) -> Figure:
+    """`live` leaves the numbers to the panel's gauges, which are ahead of it. `over` is a frame to draw over."""
     timeline, everything = Timeline(scope), {reading.name: reading for reading in headline(scope)}
     clock = everything.pop("seconds", None)
     shown = list(everything.values())
     legend = _legend(timeline, shown)
     bottom = _BOTTOM + _LEGEND_ROW * math.ceil(len(legend) / _LEGEND_COLUMNS)
     height = (_TOP / 3 if live else _TOP) + len(shown) * (_STRIP + _GAP) - _GAP + bottom
-    chart = RunFigure(figsize=(_WIDTH, height), dpi=100, facecolor="none", edgecolor="none")
-    chart.set_layout_engine("none")
-    FigureCanvasAgg(chart)
+    # New axes cost as much as the drawing, and their garbage soon brings on a collection that halts every thread.
+    if over and over.get_figheight() == height and [axes.get_label() for axes in over.axes] == list(everything):
+        chart = _wiped(over)
+    else:
+        chart = _blank(list(everything), height, bottom)
 
-    strips, period = {}, (_axis_start(timeline), _axis_end(timeline, clock))
-    for row, reading in enumerate(shown):
-        base = bottom + (len(shown) - 1 - row) * (_STRIP + _GAP)
-        box = (_LEFT / _WIDTH, base / height, 1 - (_LEFT + _RIGHT) / _WIDTH, _STRIP / height)
-        axes = strips[reading.name] = chart.add_axes(box, label=reading.name, xlim=period)
-        _clear(axes)
+    strips = dict(zip(everything, chart.axes, strict=True))
+    for reading in shown:
+        axes = strips[reading.name]
+        axes.set_xlim(_axis_start(timeline), _axis_end(timeline, clock))
         _draw_usage(axes, reading, timeline)
         _write_title(axes, reading, live)
         if timeline.stopped is not None:
@@ -84,7 +84,7 @@ def figure(scope: Scope, live: bool = False) -> Figure:
 
 def png(chart: Figure, scale: float = 2) -> bytes:
     """Transparent, and with few colours, which makes it a fraction of the size that `savefig` gives."""
-    dpi, canvas = chart.dpi, FigureCanvasAgg(chart)
+    dpi, canvas = chart.dpi, chart.canvas if isinstance(chart.canvas, FigureCanvasAgg) else FigureCanvasAgg(chart)
     chart.set_dpi(100 * scale)
     try:
         pixels, size = canvas.print_to_buffer()  # type: ignore[no-untyped-call]
@@ -105,13 +105,29 @@ def description(scope: Scope) -> str:
     return f"Chart of the run over time: {'; '.join(values)}.{ending}"
 
 
-def _clear(axes: Axes) -> None:
-    axes.grid(False)
-    axes.minorticks_off()
-    axes.set_facecolor((palette.INK, 0.07))
-    axes.spines[:].set_visible(False)
-    axes.xaxis.set_visible(False)
-    axes.yaxis.set_visible(False)
+def _blank(names: Sequence[str], height: float, bottom: float) -> Figure:
+    chart = RunFigure(figsize=(_WIDTH, height), dpi=100, facecolor="none", edgecolor="none")
+    chart.set_layout_engine("none")
+    FigureCanvasAgg(chart)
+    for row, name in enumerate(names):
+        base = bottom + (len(names) - 1 - row) * (_STRIP + _GAP)
+        box = (_LEFT / _WIDTH, base / height, 1 - (_LEFT + _RIGHT) / _WIDTH, _STRIP / height)
+        axes = chart.add_axes(box, label=name, facecolor=(palette.INK, 0.07))
+        axes.grid(False)
+        axes.minorticks_off()
+        axes.spines[:].set_visible(False)
+        axes.xaxis.set_visible(name == names[-1])
+        axes.yaxis.set_visible(False)
+    axes.tick_params("x", colors=palette.INK, length=3, width=0.6, pad=3, direction="out", top=False, bottom=True)
+    return chart
+
+
+def _wiped(chart: Figure) -> Figure:
+    for axes in chart.axes:
+        for artist in (*axes.lines, *axes.collections, *axes.texts):
+            artist.remove()
+    chart.legends.clear()
+    return chart
 
 
 def _axis_start(timeline: Timeline) -> float:
@@ -206,8 +222,6 @@ def _write_times(axes: Axes) -> None:
     unit, size = ("h", 3600) if end > 10_800 else ("min", 60) if end > 180 else ("s", 1) if end > 0.5 else ("ms", 1e-3)
     rounded = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(start / size, end / size)
     ticks = [tick for tick in rounded if start <= tick * size <= end]
-    axes.xaxis.set_visible(True)
-    axes.tick_params("x", colors=palette.INK, length=3, width=0.6, pad=3, direction="out", top=False, bottom=True)
     axes.set_xticks([tick * size for tick in ticks], [f"{tick:g} {unit}" for tick in ticks], **_FONT)
 
 

@@ -118,6 +118,26 @@ def test_the_users_style_does_not_change_the_picture(style):
         assert chart.png(chart.figure(scope), scale=1) == plain
 
 
+def test_a_frame_drawn_over_the_last_is_the_same_picture_as_a_new_one():
+    lead = open_scope(cost=0.002, tool_calls=1)
+    changes = [
+        lambda: ask(lead, at=0, seconds=1),
+        lambda: ask(lead, at=400, seconds=9),  # other ticks
+        lambda: call_tool(lead, at=410),
+        lambda: [ask(open_scope(lead, f"helper {n}"), at=420 + n) for n in range(4)],  # a second row in the legend
+        lambda: ask(lead, at=700),
+        lambda: lead.pot.set_limits(lead.limits.replace(output_tokens=500)),  # another strip
+        lambda: call_tool(lead, at=800),  # refused, which stops the run
+    ]
+    frames = [None]
+    for change in changes:
+        change()
+        frames.append(chart.figure(ended(lead), live=True, over=frames[-1]))
+
+        assert chart.png(frames[-1], scale=1) == chart.png(chart.figure(lead, live=True), scale=1)
+    assert len(set(frames[1:])) == 3
+
+
 @pytest.mark.parametrize(("requests", "tokens"), [(0, 0), (1, 1), (3_000, 900_000)])
 def test_the_picture_is_small_and_transparent_and_no_text_is_cut_off(requests, tokens):
     scope = open_scope(total_tokens=10**10, cost=10_000, requests=requests)
