@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 
 import ipywidgets
+from matplotlib.figure import Figure
 
 from ipybudget.core.scope import Scope
 from ipybudget.notebook import gauges
@@ -24,6 +25,9 @@ _SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE = 0.02, 0.3
 _BUSY_ENOUGH = 0.25
 _LIKELY_FRAME_SECONDS = 0.08
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+# The last frame of any panel. Whoever draws over it takes it out meanwhile.
+_SPARE: dict[str, Figure] = {}
 
 
 class Panel:
@@ -93,15 +97,15 @@ class Panel:
             self._status.send_state("value")
 
     def _follow_with_chart(self) -> None:
-        scope, frame, frame_seconds = self._scope, None, _LIKELY_FRAME_SECONDS
+        scope, frame_seconds = self._scope, _LIKELY_FRAME_SECONDS
         drawn: object = None
         while self._rest(frame_seconds):
             began = time.thread_time()
             self._stopped_sub_agents = text.stopped_sub_agents(scope)
             state = [each for each in headline(scope) if each.name != "seconds"], len(scope.tool_calls)
             if state != drawn or scope.tally.in_flight:
-                drawn, frame = state, chart.figure(scope, live=True, over=frame)
-                self._chart.value = chart.png(frame)
+                drawn = state
+                self._chart.value = _frame(scope)
                 self._chart.layout.display = "block"
                 frame_seconds = time.thread_time() - began
 
@@ -114,3 +118,10 @@ class Panel:
             if not busy or frame_seconds <= rested * _SHARE_WHEN_BUSY:
                 return True
         return False
+
+
+def _frame(scope: Scope) -> bytes:
+    figure = chart.figure(scope, live=True, over=_SPARE.pop("frame", None))
+    picture = chart.png(figure)
+    _SPARE["frame"] = figure
+    return picture
