@@ -49,7 +49,7 @@ class Turn:
 
 
 class Conversations:
-    """The conversations of a run and its sub-agents. Call it under the ledger's lock."""
+    """The conversations of a run and its sub-agents. Call `locate` and `end_turn` under the ledger's lock."""
 
     def __init__(self) -> None:
         self._kept: dict[Message, Message] = {}

@@ -70,7 +70,7 @@ def decide(
         if (reply_limit := pot.limits.request_output_tokens) is not None and reply_limit < cap:
             cap = reply_limit
 
-    lowered_by = None
+    lowered_by, worst_cost = None, need(demand, "cost", cap)
     contested: list[tuple[int, Pot, str]] = []
     for pot in pots:
         tally = pot.tally
@@ -83,8 +83,8 @@ def decide(
                     hits.append(breaches.reached(pot, name))
                 continue
             reserved = tally.reserved(name) if tally.in_flight else 0
-            room = _room(demand, name, left - reserved if reserved else left)
-            if room >= cap:
+            free = left - reserved if reserved else left
+            if (name == "cost" and worst_cost <= free) or (room := _room(demand, name, free)) >= cap:
                 continue
             if reserved and _room(demand, name, left) < least:
                 reserved = 0  # no wait could help
@@ -101,9 +101,9 @@ def decide(
     for room, pot, name in contested:
         if room < cap:
             return Wait(pot, name)
-    output = cap * demand.choices
-    cost = ZERO if demand.input_cost is None else demand.input_cost + output * demand.output_price
-    return Admit(Claim(demand.input_tokens, output, cost), cap if cap < demand.most_output else None, lowered_by)
+    cost = ZERO if demand.input_cost is None else need(demand, "cost", cap) if lowered_by else worst_cost
+    claim = Claim(demand.input_tokens, cap * demand.choices, cost)
+    return Admit(claim, cap if cap < demand.most_output else None, lowered_by)
 
 
 def need(demand: Demand, name: str, cap: int) -> Any:

@@ -33,7 +33,7 @@ def admit(
 ) -> Admit | Wait | Refuse:
     scope, record.demand = record.scope, demand
     try:
-        with _transactions(scope), LOCK:
+        with _step(scope):
             verdict = decide(scope.pots, demand, cannot_wait_for, kept_back)
             if isinstance(verdict, Admit):
                 claim, record.cap = verdict.reservation, verdict.cap
@@ -96,7 +96,7 @@ def seat(calls: Sequence[ToolRecord], pots: Sequence[Pot]) -> list[Hit]:
     scope, pots = calls[0].scope, [pot for pot in pots if pot.tally not in calls[0].seats]
     seated: list[tuple[ToolRecord, Tally]] = []
     try:
-        with _transactions(scope), LOCK:
+        with _step(scope):
             hits = seats_lacking(pots, [(call.tool, call.arguments) for call in calls])
             for call in () if hits else calls:
                 for tally in dict.fromkeys(pot.tally for pot in pots):
@@ -128,7 +128,7 @@ def note(record: RequestRecord | ToolRecord) -> None:
 def save(scope: Scope) -> None:
     """Have its keepers store all that they were told of, and bring its accounts up to date."""
     try:
-        with _transactions(scope):
+        with _step(scope):
             pass
     except JournalError as error:
         scope.tell(f"{error} What could not be stored is kept in memory.")
@@ -221,12 +221,14 @@ def _publish(scope: Scope) -> None:
     scope.changed()
 
 
-def _transactions(scope: Scope) -> AbstractContextManager[object]:
+def _step(scope: Scope) -> AbstractContextManager[object]:
+    """A transaction of each keeper, and the lock inside them."""
     if not scope.keepers:
-        return LOCK  # in memory, that is all the transaction there is
+        return LOCK
     with ExitStack() as begun:
         for keeper in scope.keepers:
             begun.enter_context(keeper.hold(scope))
+        begun.enter_context(LOCK)
         return begun.pop_all()
 
 

@@ -1,6 +1,7 @@
 """Says how a request differs from the one that was recorded in its place."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ipybudget.core.messages import Message
@@ -19,13 +20,15 @@ class Asked(NamedTuple):
         return cls(record.conversation.messages[: record.prompt_length] if record.conversation else (), record.settings)
 
 
-def settings_of(prompt: Prompt, body: Json) -> dict[str, object]:
+def settings_of(prompt: Prompt, body: Json) -> Mapping[str, object]:
     """No other text than these names, since a body's other fields may hold a key."""
-    settings: dict[str, object] = {"model": prompt.model, "the list of tools": ", ".join(prompt.tools) or "empty"}
-    for name, value in body.items():
-        if isinstance(value, (int, float)):
-            settings[name] = value
-    return settings
+    numbers = [(name, value) for name, value in body.items() if isinstance(value, (int, float))]
+    return _settings(prompt.model, ", ".join(prompt.tools), *numbers)
+
+
+@lru_cache(maxsize=64)  # so that a run's records share one
+def _settings(model: str, tools: str, *numbers: tuple[str, float]) -> Mapping[str, object]:
+    return {"model": model, "the list of tools": tools or "empty", **dict(numbers)}
 
 
 def likeness(one: Asked, other: Asked) -> int:

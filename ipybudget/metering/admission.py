@@ -35,7 +35,8 @@ async def admit(attempt: Attempt) -> None:
                     continue
             record.output_price = demand.output_price
             kept_back = wrap_up.kept_for_lead(place, demand) if scope.may_wrap_up else None
-            verdict = await attempt.pace.step(ledger.admit, record, demand, attempt, cannot_wait_for, kept_back)
+            asked = record, demand, attempt, cannot_wait_for, kept_back
+            verdict = await attempt.pace.step(ledger.admit, *asked) if scope.keepers else ledger.admit(*asked)
             if isinstance(verdict, Admit):
                 attempt.admission = verdict
                 if place.setup.delivers_cut_replies:

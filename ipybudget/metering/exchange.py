@@ -106,8 +106,7 @@ class _Exchange(Generic[IncomingT]):
         await halt(scope, self.pace)
 
     def _begin(self, record: RequestRecord) -> None:
-        with ledger.LOCK:
-            self.place.scope.conversations.begin_turn(self.turn)
+        self.place.scope.conversations.begin_turn(self.turn)
         record.conversation = conversation = self.turn.conversation
         record.prompt_length = len(conversation.messages)
 
@@ -179,7 +178,8 @@ class _Exchange(Generic[IncomingT]):
             attempt.tap = Tap(attempt, incoming, reader)
             return Delivery(incoming, content_type, tap=attempt.tap)
         reply = call.format.read_reply(prompt, content_type, body)
-        if await self.pace.step(attempt.conclude, reply, Recording(content_type, body), True):
+        whole = reply, Recording(content_type, body), True
+        if await self.pace.step(attempt.conclude, *whole) if record.scope.keepers else attempt.conclude(*whole):
             return Delivery(incoming, content_type, body, reply.parsed)
         call.cap_floor = (call.cap or 0) + 1 if record.status == "cut" else 0
         return None

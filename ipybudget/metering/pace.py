@@ -34,7 +34,7 @@ class Pace(Protocol):
         """Run `work` beside the caller. From any thread."""
 
     async def step(self, change: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """Make a change that may wait for a journal. A server makes it off its event loop."""
+        """Make a change that may wait for a scope's keepers. A server makes it off its event loop."""
 
 
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:

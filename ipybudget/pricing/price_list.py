@@ -43,7 +43,7 @@ class PriceList:
 
     def rates(self, host: str, port: int | None, model: str, *, local: bool = False) -> Rates | None:
         """The rates to reserve by. `local` says that the request is in Ollama's own format."""
-        return _looked_up(self, host, port, model, model, local, time.time() // 60, loaded())[0]
+        return _looked_up(self, host, port, model, model, local, int(time.time()) // 60, loaded())[0]
 
     def charge(
         self,
@@ -59,7 +59,7 @@ class PriceList:
         local: bool = False,
     ) -> tuple[Decimal | None, str]:
         """What a reply cost and where its price came from, or `(None, "")`."""
-        rates, given = _looked_up(self, host, port, request_model, reply_model, local, time.time() // 60, loaded())
+        rates, given = _looked_up(self, host, port, request_model, reply_model, local, int(time.time()) // 60, loaded())
         if reported is not None and not given and _can_be_true(reported):
             return abs(reported), "reported"
         if rates is None:

@@ -1,6 +1,6 @@
 """What all formats do alike: caps, the input estimate, and reading a reply through a `Draft`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ipybudget.wire.draft import Draft
 from ipybudget.wire.estimate import estimate_prompt
@@ -12,6 +12,7 @@ from ipybudget.wire.values import count, mapping, parse_body
 
 class BaseFormat(Format):
     draft: type[Draft]
+    shortcut: Callable[[Json], Reply | None] | None = None  # reads the usual whole reply with no draft
     caps: tuple[str, ...] = ()  # the fields that we may add
     other_caps: tuple[str, ...] = ()  # fields that some server obeys in their place
     count_field = "input_tokens"  # in the answer to `counting_request`
@@ -59,8 +60,11 @@ class BaseFormat(Format):
         return count(mapping(parse_body(body)).get(self.count_field)) or None
 
     def read_reply(self, prompt: Prompt, content_type: str, body: bytes) -> Reply:
+        events = parse_event(body)
+        if events and self.shortcut and (reply := self.shortcut(events[0])):
+            return reply
         draft = self.draft(prompt)
-        if events := parse_event(body):
+        if events:
             draft.take(events[0])
             draft.ending = True
             return draft.reply(events[0])

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 from ipybudget.core.messages import Message, ToolCall
 from ipybudget.wire.base import BaseFormat
 from ipybudget.wire.draft import TEXT, Draft
 from ipybudget.wire.format import Json, Prompt
 from ipybudget.wire.openai_common import content_text, read_usage
+from ipybudget.wire.plain_chat import ROLES, plain_prompt, plain_reply
 from ipybudget.wire.transcript import Transcript
 from ipybudget.wire.values import as_json, mapping, objects, part, sequence, string, without
 
@@ -15,7 +17,6 @@ _OPENAI_HOSTS = ("api.openai.com", ".openai.azure.com", ".cognitiveservices.azur
 _REASONING_MODEL = re.compile(r"(?:^|[/:.])(?:o\d|gpt-[5-9]|codex)")
 _MISTRAL_MODEL = re.compile(r"(?:mis|mix|minis|magis|codes|devs|pix)tral", re.IGNORECASE)
 _DEPLOYMENT = re.compile(r"/(?:deployments|engines)/([^/?]+)")
-_PLAIN_ROLES = ("user", "assistant", "system")
 _CORE_FIELDS = frozenset(("role", "content", "tool_calls", "tool_call_id"))
 _UNFINISHED = rb'"(?:index": ?0|\w++": ?null)'
 
@@ -23,6 +24,11 @@ _UNFINISHED = rb'"(?:index": ?0|\w++": ?null)'
 def model_of(path: str, body: Json) -> str:
     """Azure may name the deployment in the path alone."""
     return string(body.get("model")) or (found[1] if (found := _DEPLOYMENT.search(path)) else "")
+
+
+@lru_cache(maxsize=256)
+def _wants_newer_cap_field(host: str, model: str) -> bool:
+    return host.endswith(_OPENAI_HOSTS) or _REASONING_MODEL.search(model) is not None
 
 
 def function_of(item: object) -> Json:
@@ -38,7 +44,7 @@ def tool_name(item: object) -> str:
 def read_messages(messages: object, transcript: Transcript) -> None:
     for message in objects(messages):
         role, content = message.get("role"), message.get("content")
-        if len(message) == 2 and role in _PLAIN_ROLES and isinstance(content, str):
+        if len(message) == 2 and role in ROLES and isinstance(content, str):
             transcript.messages.append(Message(role, content))
         else:
             _read_message(message, transcript)
@@ -128,6 +134,7 @@ class ChatDraft(Draft):
 class Chat(BaseFormat):
     name = "openai-chat"
     draft = ChatDraft
+    shortcut = staticmethod(plain_reply)
     caps: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
     other_caps = ("n_predict", "max_new_tokens")
 
@@ -135,6 +142,8 @@ class Chat(BaseFormat):
         return "messages" in body or "model" in body
 
     def read_request(self, path: str, body: Json) -> Prompt:
+        if prompt := plain_prompt(body):
+            return prompt
         transcript = Transcript()
         self.read_input(body, transcript)
         prompt = transcript.prompt(model_of(path, body))
@@ -164,7 +173,7 @@ class Chat(BaseFormat):
         return body.get("tools") or body.get("functions"), body.get("response_format")
 
     def cap_fields(self, host: str, model: str) -> Sequence[str]:
-        return self.caps[::-1] if host.endswith(_OPENAI_HOSTS) or _REASONING_MODEL.search(model) else self.caps
+        return self.caps[::-1] if _wants_newer_cap_field(host, model[:200]) else self.caps
 
     def with_usage(self, body: Json) -> Json:
         return {**body, "stream_options": {**mapping(body.get("stream_options")), "include_usage": True}}

@@ -1,9 +1,11 @@
 """Estimates a request's input: its texts, the frame around each message, and what its model's family adds unseen."""
 
+import marshal
 import re
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ipybudget.core.messages import Message
 from ipybudget.wire.format import Prompt
 from ipybudget.wire.text_tokens import estimate_text
 from ipybudget.wire.values import as_json
@@ -37,7 +39,8 @@ _FAMILIES = {
 }
 _OTHER_FAMILY = Family(40, 220)
 
-_ESTIMATES: dict[int, int] = {}  # by the hash of a text, so that no text is kept
+# A conversation sends everything again with each request. By hash, so that no text is kept.
+_ESTIMATES: dict[int, int] = {}
 _ESTIMATES_KEPT = 16_384
 
 
@@ -46,13 +49,26 @@ def _family(model: str) -> Family:
     return next((family for name, family in _FAMILIES.items() if re.search(name, model, re.I)), _OTHER_FAMILY)
 
 
-def _remembered_estimate(text: str) -> int:
-    """A conversation sends all its texts again with each request."""
-    if (tokens := _ESTIMATES.get(key := hash(text))) is None:
-        if len(_ESTIMATES) >= _ESTIMATES_KEPT:
-            _ESTIMATES.clear()
-        tokens = _ESTIMATES[key] = estimate_text(text)
+def _remember(key: int, tokens: int) -> int:
+    if len(_ESTIMATES) >= _ESTIMATES_KEPT:
+        _ESTIMATES.clear()
+    _ESTIMATES[key] = tokens
     return tokens
+
+
+def _estimate_message(message: Message) -> int:
+    tokens = MESSAGE_TOKENS + estimate_text(message.text)
+    for call in message.tool_calls:
+        tokens += TOOL_CALL_TOKENS + estimate_text(" ".join(call))
+    return tokens
+
+
+def _estimate_value(value: Any) -> int:
+    try:
+        key = hash(marshal.dumps(value, 2))  # several times as quick as its JSON
+    except ValueError:  # nested too deeply
+        return estimate_text(as_json(value))
+    return _ESTIMATES.get(key) or _remember(key, estimate_text(as_json(value)))
 
 
 def estimate_prompt(prompt: Prompt, tools: object, schema: object) -> int:
@@ -61,16 +77,14 @@ def estimate_prompt(prompt: Prompt, tools: object, schema: object) -> int:
     Each text is estimated apart, so what a conversation appends adds its own whole estimate.
     """
     family = _family(prompt.model[:200])
-    tokens = _remembered_estimate(prompt.aside) if prompt.aside else 0
+    tokens = _estimate_value(prompt.aside) if prompt.aside else 0
     for message in prompt.messages:
-        tokens += MESSAGE_TOKENS + _remembered_estimate(message.text)
-        for call in message.tool_calls:
-            tokens += TOOL_CALL_TOKENS + _remembered_estimate(" ".join(call))
+        tokens += _ESTIMATES.get(key := hash(message)) or _remember(key, _estimate_message(message))
     hidden = family.always
     if tools:
-        tokens += _remembered_estimate(as_json(tools))
+        tokens += _estimate_value(tools)
         hidden += family.with_tools
     if schema:
-        tokens += _remembered_estimate(as_json(schema))
+        tokens += _estimate_value(schema)
         hidden += family.with_schema
     return int(tokens * family.density) + hidden + prompt.allowance

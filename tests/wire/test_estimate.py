@@ -52,6 +52,14 @@ def test_tool_definitions_count(path):
     assert estimate(path, body) > estimate(path, bare) + 50
 
 
+def test_tool_definitions_nested_past_all_reason_still_get_an_estimate():
+    parameters = {}
+    for _ in range(3_000):
+        parameters = {"items": parameters}
+    tools = [{"type": "function", "function": {"name": "search", "parameters": parameters}}]
+    assert estimate(CHAT, asking("Hi", tools=tools)) > estimate(CHAT, asking("Hi"))
+
+
 def test_a_family_with_a_hidden_tool_prompt_gets_room_for_it():
     tools = CONVERSATIONS[CHAT]["tools"]
     assert estimate(CHAT, asking("Hi", tools=tools)) < 250
