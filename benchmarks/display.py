@@ -1,10 +1,11 @@
 """What the display costs, as ratios from one run. It needs the `test` extra and some minutes.
 
-python -m benchmarks.display
+python -m benchmarks.display [ROUNDS]
 """
 
 import json
 import re
+import sys
 import tempfile
 import time
 from collections import deque
@@ -15,7 +16,6 @@ from ipybudget.report import chart, frames
 from tests.report.runs import ask, call_tool, ended, open_scope
 from tests.support.kernel import Kernel
 
-ROUNDS = 30
 SETUP = """
 import time
 from ipybudget import budget
@@ -51,12 +51,12 @@ def compute(kernel, show):
     return seconds, cpu, [at - moment for at, moment in zip(seen, sent, strict=True) if at]
 
 
-def live_panel(kernel):
+def live_panel(kernel, rounds):
     """On a shared machine the same work varies by more than the panel costs, so a control shows by how much."""
     compute(kernel, "live")
     shows = {"off": "none", "on": "live", "control": "none"}
     runs, order = {arm: [] for arm in shows}, deque(shows)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for arm in order:
             runs[arm].append(compute(kernel, shows[arm]))
         order.rotate()
@@ -98,7 +98,7 @@ def report_seconds(requests):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Kernel(Path(folder)) as kernel:
         kernel.check(f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})\n{SETUP}")
-        live_panel(kernel)
+        live_panel(kernel, rounds=int(sys.argv[1]) if sys.argv[1:] else 30)
         saved_size(kernel, 10)
         saved_size(kernel, 100_000)
     small, large = report_seconds(10_000), report_seconds(100_000)
