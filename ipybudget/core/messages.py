@@ -22,8 +22,7 @@ class Message(NamedTuple):
 def canonical_arguments(arguments: object) -> str:
     """One spelling for a call's arguments, so that key order and white space don't hide a repeat."""
     try:
-        value = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-        return json.dumps(value, sort_keys=True, ensure_ascii=False, default=_spelled)
+        return _encode(json.loads(arguments or "{}") if isinstance(arguments, str) else arguments)
     except (ValueError, TypeError, RecursionError):
         return " ".join(str(arguments).split())
 
@@ -36,3 +35,6 @@ def _spelled(value: Any) -> str:
                 content = ascii(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()
                 return f"{value!r} #{hashlib.blake2b(content, digest_size=8).hexdigest()}"
     return repr(value)
+
+
+_encode = json.JSONEncoder(sort_keys=True, ensure_ascii=False, default=_spelled).encode  # `dumps` builds one each time

@@ -48,7 +48,7 @@ def read_calls(
     asked = []
     framework = place.framework
     for call in calls:
-        declared = DECLARED.get(call.name)
+        declared = DECLARED.get(call.name) if DECLARED else None  # a miss in a weak dictionary is slow
         record = mark(ToolRecord(place.scope, call.name, canonical_arguments(call.arguments), call.id), place, declared)
         if is_handoff(place, call.name, declared):
             asked.append(AskedCall(record, conversation, 0, place.tool, asked_by))

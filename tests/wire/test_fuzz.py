@@ -59,13 +59,19 @@ def test_events_may_hold_anything_anywhere(name):
         assert_possible(reply(path, "".join(f"data: {json.dumps(damaged(e, chance))}\n\n" for e in events).encode()))
 
 
-def test_the_shortcuts_for_plain_chat_read_damaged_bodies_as_the_long_way_does(monkeypatch):
+CALLS = [{"id": id, "type": "function", "function": {"name": "river", "arguments": '{"n": 1}'}} for id in "ab"]
+
+
+@pytest.mark.parametrize(
+    ("said", "reason"), [({"content": "Nile 🙂"}, "stop"), ({"content": None, "tool_calls": CALLS}, "tool_calls")]
+)
+def test_the_shortcuts_for_plain_chat_read_damaged_bodies_as_the_long_way_does(monkeypatch, said, reason):
     asked = {"model": "m", "stream": False, "messages": [{"role": role, "content": "Hi"} for role in chat.ROLES]}
-    message = {"role": "assistant", "content": "Nile 🙂", "refusal": None}
+    message = {"role": "assistant", "refusal": None, **said}
     usage = {"prompt_tokens": 7, "completion_tokens": 7, "total_tokens": 14}
     usage |= {"prompt_tokens_details": {"cached_tokens": 0}, "completion_tokens_details": {"reasoning_tokens": 0}}
     answered = {"id": "a", "model": "m", "service_tier": "flex", "usage": usage}
-    answered["choices"] = [{"index": 0, "message": message, "finish_reason": "stop"}]
+    answered["choices"] = [{"index": 0, "message": message, "finish_reason": reason}]
     chance = random.Random(0)
     bodies = [[damaged(body, chance, 0.04) for body in (asked, answered)] for _ in range(3_000)]
     bodies = [pair for pair in bodies if all(isinstance(body, dict) for body in pair)]
@@ -73,7 +79,7 @@ def test_the_shortcuts_for_plain_chat_read_damaged_bodies_as_the_long_way_does(m
     def read():
         return [(request(CHAT, one), reply(CHAT, json.dumps(other).encode())) for one, other in bodies]
 
-    assert 500 < sum(bool(chat.plain_prompt(one) and chat.plain_reply(other)) for one, other in bodies) < 2_000
+    assert 200 < sum(bool(chat.plain_prompt(one) and chat.plain_reply(other)) for one, other in bodies) < 2_000
     with_shortcuts = read()
     monkeypatch.setattr(chat, "plain_prompt", lambda _: None)
     monkeypatch.setattr(chat.Chat, "shortcut", None)

@@ -56,7 +56,8 @@ def test_replies_read_the_same_in_pieces(exchanges):
 def test_the_shortcuts_for_plain_chat_read_what_the_long_way_reads(exchanges, monkeypatch):
     chats = [each for each in exchanges if each.format is chat.CHAT]
     assert sum(bool(chat.plain_prompt(each.request)) for each in chats) > 20
-    assert sum(bool(chat.plain_reply(each.reply.parsed or {})) for each in chats) > 20
+    plain = [reply for each in chats if (reply := chat.plain_reply(each.reply.parsed or {}))]
+    assert 20 < sum(bool(reply.tool_calls) for reply in plain) < len(plain) - 20
     monkeypatch.setattr(chat, "plain_prompt", lambda _: None)
     monkeypatch.setattr(chat.Chat, "shortcut", None)
     for each in chats:
