@@ -95,10 +95,10 @@ class Ending:
         try:
             from ipybudget.report import chart
 
-            figure = chart.figure(self.scope)
-            plain = _base64(chart.png(figure, scale=1))
-            sharper = (_base64(chart.png(figure, scale)) for scale in _SHARPER_SCALES)
-            sharp = next((png for png in sharper if len(plain) + len(png) <= _PICTURE_BYTES), plain)
+            with chart.lent(self.scope) as figure:
+                plain = _base64(chart.png(figure, scale=1))
+                sharper = (_base64(chart.png(figure, scale)) for scale in _SHARPER_SCALES)
+                sharp = next((png for png in sharper if len(plain) + len(png) <= _PICTURE_BYTES), plain)
         except Exception as error:  # a fault in a display must not fail the user's cell
             self.scope.tell(f"The chart could not be drawn: {error!r}")
             return NOTHING, None

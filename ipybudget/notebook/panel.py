@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 
 import ipywidgets
-from matplotlib.figure import Figure
 
 from ipybudget.core.scope import Scope
 from ipybudget.notebook import gauges
@@ -25,9 +24,6 @@ _SHARE_WHEN_BUSY, _SHARE_WHEN_IDLE = 0.02, 0.3
 _BUSY_ENOUGH = 0.25
 _LIKELY_FRAME_SECONDS = 0.08
 _WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
-
-# The last frame of any panel. Whoever draws over it takes it out meanwhile.
-_SPARE: dict[str, Figure] = {}
 
 
 class Panel:
@@ -105,7 +101,8 @@ class Panel:
             state = [each for each in headline(scope) if each.name != "seconds"], len(scope.tool_calls)
             if state != drawn or scope.tally.in_flight:
                 drawn = state
-                self._chart.value = _frame(scope)
+                with chart.lent(scope, live=True) as frame:
+                    self._chart.value = chart.png(frame)
                 self._chart.layout.display = "block"
                 frame_seconds = time.thread_time() - began
 
@@ -118,10 +115,3 @@ class Panel:
             if not busy or frame_seconds <= rested * _SHARE_WHEN_BUSY:
                 return True
         return False
-
-
-def _frame(scope: Scope) -> bytes:
-    figure = chart.figure(scope, live=True, over=_SPARE.pop("frame", None))
-    picture = chart.png(figure)
-    _SPARE["frame"] = figure
-    return picture

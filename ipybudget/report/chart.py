@@ -6,7 +6,8 @@ and style are neither touched nor taken on. That also makes it safe to draw on a
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,9 @@ _ENDS: dict[str, Any] = {"solid_capstyle": "butt"}
 _MARK: dict[str, Any] = {"linestyle": "none", "markersize": 4.5}
 _TOOL_CALL = {**_MARK, "label": "tool call", "marker": "^", "color": palette.INK, "markeredgewidth": 0}
 _REFUSAL = {**_MARK, "label": "refused", "marker": "x", "color": palette.STOP, "markeredgewidth": 1.4}
+
+# The last figure that was lent, live or not. Whoever draws over it takes it out meanwhile.
+_SPARES: dict[bool, Figure] = {}
 
 
 class RunFigure(Figure):
@@ -80,6 +84,14 @@ def figure(scope: Scope, live: bool = False, over: Figure | None = None) -> Figu
     _write_times(chart.axes[-1])
     _write_legend(chart, legend)
     return chart
+
+
+@contextmanager
+def lent(scope: Scope, live: bool = False) -> Iterator[Figure]:
+    """The run's figure, for a picture to be taken of it. The next one is drawn over it."""
+    chart = figure(scope, live, over=_SPARES.pop(live, None))
+    yield chart
+    _SPARES[live] = chart
 
 
 def png(chart: Figure, scale: float = 2) -> bytes:

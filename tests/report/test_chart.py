@@ -138,6 +138,24 @@ def test_a_frame_drawn_over_the_last_is_the_same_picture_as_a_new_one():
     assert len(set(frames[1:])) == 3
 
 
+def test_a_lent_figure_serves_the_next_run_and_shows_nothing_of_the_last():
+    stopped, quiet = open_scope(cost=0.002, tool_calls=1), open_scope(cost=50, tool_calls=9)
+    ask(open_scope(stopped, "helper"), at=0, seconds=400)
+    call_tool(stopped, at=410)
+    call_tool(stopped, at=420)
+    ask(quiet, at=0, seconds=0.2)
+    figures = set()
+    for scope in (ended(stopped), ended(quiet), stopped):
+        with chart.lent(scope) as figure:
+            figures.add(figure)
+
+            assert chart.png(figure, scale=1) == chart.png(chart.figure(scope), scale=1)
+            chart.png(figure, scale=2)
+    assert len(figures) == 1
+    with chart.lent(quiet) as one, chart.lent(quiet) as other:
+        assert one is not other
+
+
 @pytest.mark.parametrize(("requests", "tokens"), [(0, 0), (1, 1), (3_000, 900_000)])
 def test_the_picture_is_small_and_transparent_and_no_text_is_cut_off(requests, tokens):
     scope = open_scope(total_tokens=10**10, cost=10_000, requests=requests)
