@@ -79,20 +79,28 @@ def saved_size(kernel, requests):
     print(f"Saved outputs, {requests:>7,} requests:    {len(json.dumps(outputs)) / 1000:.0f} kB")
 
 
-def report_seconds(requests):
+def finished_run(requests):
     scope = open_scope(cost=100)
     for n in range(requests):
         ask(scope, f"row {n}", at=n, seconds=0.5)
         call_tool(scope, at=n)
-    ended(scope)
-    timings = []
-    for _ in range(3):
-        began = time.process_time()
-        for frame in (frames.summary, frames.results, frames.requests, frames.tool_calls, frames.messages):
-            frame(scope)
-        chart.png(chart.figure(scope))
-        timings.append(time.process_time() - began)
-    return min(timings)
+    return ended(scope)
+
+
+def report_seconds(scope):
+    began = time.process_time()
+    for frame in (frames.summary, frames.results, frames.requests, frames.tool_calls, frames.messages):
+        frame(scope)
+    chart.png(chart.figure(scope))
+    return time.process_time() - began
+
+
+def long_against_short():
+    """In pairs, so that the machine's drift cancels."""
+    short, long = finished_run(10_000), finished_run(100_000)
+    pairs = [(report_seconds(long), report_seconds(short)) for _ in range(11)]
+    ratio, seconds = median(slow / quick for slow, quick in pairs), median(slow for slow, _ in pairs)
+    print(f"Tables and chart, 100,000 over 10,000 requests: {ratio:.1f} ({seconds:.2f} s for 100,000)")
 
 
 if __name__ == "__main__":
@@ -101,5 +109,4 @@ if __name__ == "__main__":
         live_panel(kernel, rounds=int(sys.argv[1]) if sys.argv[1:] else 30)
         saved_size(kernel, 10)
         saved_size(kernel, 100_000)
-    small, large = report_seconds(10_000), report_seconds(100_000)
-    print(f"Tables and chart, 100,000 over 10,000 requests: {large / small:.1f} ({large:.2f} s over {small:.2f} s)")
+    long_against_short()
