@@ -63,9 +63,10 @@ CALLS = [{"id": id, "type": "function", "function": {"name": "river", "arguments
 
 
 @pytest.mark.parametrize(
-    ("said", "reason"), [({"content": "Nile 🙂"}, "stop"), ({"content": None, "tool_calls": CALLS}, "tool_calls")]
+    ("said", "reason", "fewest"),  # a reply with calls has more parts to damage, so fewer stay plain
+    [({"content": "Nile 🙂"}, "stop", 500), ({"content": None, "tool_calls": CALLS}, "tool_calls", 200)],
 )
-def test_the_shortcuts_for_plain_chat_read_damaged_bodies_as_the_long_way_does(monkeypatch, said, reason):
+def test_the_shortcuts_for_plain_chat_read_damaged_bodies_as_the_long_way_does(monkeypatch, said, reason, fewest):
     asked = {"model": "m", "stream": False, "messages": [{"role": role, "content": "Hi"} for role in chat.ROLES]}
     message = {"role": "assistant", "refusal": None, **said}
     usage = {"prompt_tokens": 7, "completion_tokens": 7, "total_tokens": 14}
@@ -79,7 +80,7 @@ def test_the_shortcuts_for_plain_chat_read_damaged_bodies_as_the_long_way_does(m
     def read():
         return [(request(CHAT, one), reply(CHAT, json.dumps(other).encode())) for one, other in bodies]
 
-    assert 200 < sum(bool(chat.plain_prompt(one) and chat.plain_reply(other)) for one, other in bodies) < 2_000
+    assert fewest < sum(bool(chat.plain_prompt(one) and chat.plain_reply(other)) for one, other in bodies) < 2_000
     with_shortcuts = read()
     monkeypatch.setattr(chat, "plain_prompt", lambda _: None)
     monkeypatch.setattr(chat.Chat, "shortcut", None)
